@@ -32,6 +32,7 @@ from apps.secrets.resolver import scrub_all
 from apps.tenancy import keys, workspace_changes
 from apps.tenancy.actors import Actor
 from apps.tenancy.identity import present_actor
+from apps.tenancy.models import ApiKey
 from apps.workflows.definitions import WORKFLOWS
 
 DAYS = 35
@@ -156,6 +157,9 @@ class _Story:
     def _ask(self, actor: Actor, agent: str, text: str, thread: str = "") -> Run:
         with setting(source, Source.API if actor.api_key else Source.CONSOLE):
             run = start_run(actor, AGENTS.find(actor, agent), text, Labels(tags=(TAG,)), thread=thread)
+        if actor.api_key:
+            # No request has authenticated with the key, which is what notes its use.
+            ApiKey.objects.filter(id=actor.api_key.id).update(last_used_at=run.created_at)
         self._work()
         return run
 

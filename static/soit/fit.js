@@ -3,7 +3,7 @@
 {
   const label = (table) => {
     const headings = [...table.tHead.rows[0].cells].map((cell) => (cell.querySelector(".unseen") ? "" : cell.textContent.trim()));
-    for (const row of table.querySelectorAll(":scope > tbody > tr")) {
+    for (const row of table.querySelectorAll(":scope > :is(tbody, tfoot) > tr")) {
       if (row.cells.length === headings.length) headings.forEach((text, at) => (row.cells[at].dataset.label = text));
     }
     table.classList.toggle("stacks", headings.length > 2);

@@ -3,6 +3,7 @@
 import pytest
 from selectolax.lexbor import LexborHTMLParser
 
+from apps.console.templatetags.soit_transcript import read_if_json
 from apps.llm.protocols import CHAT, MESSAGES, RESPONSES, reading
 from tests.support import coding, dialects, openai
 from tests.support.api import text_of
@@ -51,9 +52,17 @@ def test_an_agents_run_reads_as_messages_and_calls_with_gates_tokens_and_costs(a
     assert has(lookup, "Order", "Result", HOSTILE, "passed", "Its worst case fits monthly.", "It may go to")
     assert has(refund, "Refused by rules.", "no-refunds")
     assert has(answer, "Reasoning", "Weigh it.", "It has shipped.", "1,200 in (1,000 from the cache), 10 out")
-    assert has(text_of(page, ".failure"), "1 call did not go through", "refund was refused by rules")
+    assert has(text_of(page, ".failure"), "1 call had a problem", "refund was refused by rules")
     assert "<img src=x" not in page.text
     assert len(LexborHTMLParser(page.text).css("details#evidence tr")) == 13
+
+
+@pytest.mark.parametrize(
+    ("result", "read"),
+    [('{"late": true}', {"late": True}), *((text, text) for text in ('{"a": 1, "a": 2}', "[1]", "{", "{}"))],
+)
+def test_a_clients_result_is_read_as_fields_only_if_that_loses_nothing(result, read):
+    assert read_if_json(result) == read
 
 
 @pytest.mark.parametrize("streams", [False, True])

@@ -30,6 +30,7 @@ def test_the_sample_history_is_labelled_true_to_the_ledger_and_made_once(tmp_pat
         assert min(len(api.all(path)) for path in ("/conversations", "/chats", "/policy/revisions")) > 1
         assert [run["output"] for run in runs if run["mode"] == "workflow"] == [{"urgent": [101]}]
         assert [schedule["enabled"] for schedule in api.all("/schedules")] == [False]
+        assert {bool(key["last_used_at"]) for key in api.all("/api-keys")} == {True}
         assert [member["email"] for member in api.all("/members")] == [EMAIL]
         budget = api.get("/budgets/sample-finance")
         assert Decimal(budget["spent"]) < Decimal(budget["amount"])

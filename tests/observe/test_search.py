@@ -453,6 +453,14 @@ def test_an_export_has_what_the_search_found(api, priced):
     assert api.refused("GET", "/exports/runs?format=csv&sort=cost")["details"]["field"] == "sort"
 
 
+def test_the_row_of_a_call_that_a_client_runs_says_so_in_words(api):
+    api.post("/tool-calls/authorize", {"tool": "search", "arguments": {"topic": "herons"}})
+    row = LexborHTMLParser(api.pages.get("/console/runs/").text).css_first("table.runs tbody tr").text()
+
+    assert "Allowed, and handed to its client to run." in row
+    assert "handed_over" not in row
+
+
 def test_a_row_shows_the_words_that_matched_as_text(workspace, api, model):
     model.will(says("我想申请退款了"))
     api.run(f"{'Long story. ' * 50}<script>Refunded</script> refuse")

@@ -14,6 +14,7 @@ from apps.core.edit_forms import EditForm
 from apps.core.errors import Invalid
 
 MAX_FIELDS = 100
+_AS_JSON = 'Leave it empty for none. Or write its fields as JSON, such as {"order": "7"}.'
 
 
 class _JsonField(forms.CharField):
@@ -68,7 +69,7 @@ class SchemaForm(EditForm):
         is_open = not properties and "properties" not in schema and schema.get("additionalProperties", True)
         if len(properties) > MAX_FIELDS or is_open:
             self._names = {}
-            self.fields["whole"] = _JsonField(label=place.capitalize(), required=False)
+            self.fields["whole"] = _JsonField(label=place.capitalize(), required=False, help_text=_AS_JSON)
         for field, name in self._names.items():
             subschema = map_text(properties[name], storable) if isinstance(properties[name], dict) else {}
             self.fields[field] = _field_for(storable(name), subschema, name in schema.get("required", []))

@@ -2,11 +2,12 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 from django import forms
+from django.utils.text import capfirst
 
 from apps.console.forms.base import SectionForm
 from apps.console.forms.derived import Derived
 from apps.console.forms.from_schema import SchemaForm
-from apps.core.data.expressions import as_text
+from apps.console.presenters.changes import ref_in_words
 from apps.core.data.text import clip, storable
 from apps.core.errors import Code, SoitError
 from apps.core.forms import Lines, ServiceForm
@@ -19,6 +20,7 @@ from apps.ledger.models import KINDS, Level, Run, Subject
 from apps.ledger.storage.content import fingerprint
 from apps.ledger.subjects.differences import DRAFT
 from apps.llm.models import Model
+from apps.observe.index.texts import plain
 from apps.tenancy.actors import Actor
 
 _SHOWN_VERSIONS = 20
@@ -231,9 +233,10 @@ class ReviewForm(CaseForm):
 
 
 def _recording_label(recording: dict[str, Any]) -> str:
-    asked = clip(as_text(recording["arguments"]), 120) if "arguments" in recording else ""
-    answer = clip(as_text(recording.get("result", recording.get("error"))), 200)
-    return storable(f"{recording.get('tool') or recording['node']} {asked} → {answer}")
+    asked = clip(plain([recording.get("arguments")]), 120)
+    answer = clip(plain([recording.get("result", recording.get("error"))]), 200) or "nothing"
+    called = ref_in_words(recording["tool"]) if recording.get("tool") else f"the node {recording['node']}"
+    return storable(f"{capfirst(called)}{f' ({asked})' if asked else ''} → {answer}")
 
 
 class StartForm(ServiceForm):

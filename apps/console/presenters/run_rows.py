@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from apps.core.data.terms import terms_in, terms_to_find
+from apps.ledger.journal.handover_recorder import HANDED_OVER
 from apps.observe.index.entries import LANGUAGE
 from apps.observe.index.texts import MODES, RunText, Texts, plain
 from apps.observe.runs.details import ShownRun, show_runs
@@ -45,6 +46,8 @@ def rows_of(actor: Actor, listing: Listing) -> list[Row]:
                 else RunText(plain([one.input]), plain([one.output]))
             )
         outcome = (one.run.error_message if one.content_visible else "") or text.answered
+        if one.content_visible and one.run.is_run_by_its_client and one.output == HANDED_OVER.result:
+            outcome = "Allowed, and handed to its client to run."
         if not outcome and text.tools:
             outcome = plain([f"Calls {', '.join(text.tools)}"])
         if not marker.first_in(outcome) and marker.first_in(text.more):

@@ -5,7 +5,10 @@ from typing import Any
 
 from django import template
 
+from apps.core.data.documents import read_loosely
+from apps.core.data.text import with_escapes
 from apps.ledger.models import Run, Step, StepType
+from apps.observe.index.texts import plain
 from apps.observe.runs.gates import Verdict
 
 register = template.Library()
@@ -41,6 +44,20 @@ def kind_of_direct_run(run: Run) -> str:
 @register.filter
 def has_fields(value: Any) -> bool:
     return isinstance(value, dict) and 0 < len(value) <= _MOST_FIELDS
+
+
+@register.filter
+def on_one_line(value: Any) -> str:
+    """Redacts it, and writes its fields as "order: 7 · amount: 150"."""
+    return with_escapes(plain([value]))
+
+
+@register.filter
+def read_if_json(result: Any) -> Any:
+    """A client gives a tool's result as text. If that is a short JSON object, this returns the object."""
+    if not isinstance(result, str) or len(result) > MOST_CHARACTERS:
+        return result
+    return read if has_fields(read := read_loosely(result, unique_keys=True)) else result
 
 
 @register.filter

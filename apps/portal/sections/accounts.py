@@ -53,9 +53,10 @@ class SessionAdmin(ScopedAdmin):
         return supervision.members_sessions().order_by("-id")
 
     def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
-        if request.method != "POST":
-            return super().open(request, object_id)
         session = self.row(request, object_id)
+        if request.method != "POST":
+            title, facts = f"A session of {session.user}", self.facts_of(session)
+            return self.page(request, self.facts_template, title, original=session, facts=facts)
         asked = consequences.of_ending_sessions(
             f"End this session of {session.user}?", live_sign_ins().filter(id=session.id)
         )
@@ -77,8 +78,8 @@ class EverySessionAdmin(InstanceAdmin, SessionAdmin):  # type: ignore[misc]
 @admin.register(User)
 class AccountAdmin(InstanceAdmin):
     purpose = (
-        "Everyone who can sign in, in any tenant. Passwords and second factors are reset with `soit "
-        "accounts`."
+        "Everyone who can sign in, in any tenant. Passwords and second factors are reset with the command "
+        "“soit accounts”."
     )
     facts_template = "admin/account.html"
     list_display = ("email", "is_instance_admin", "mfa_since", "closes_at", "last_active_at")

@@ -7,6 +7,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.loader import render_to_string
 
+from apps.accounts.models import name_for_reading
 from apps.approvals.models import Approval
 from apps.console.decision_pages import decide_or_show
 from apps.observe.runs.approvals import show_approvals
@@ -49,7 +50,7 @@ class ApprovalAdmin(ScopedAdmin):
         return render_to_string("approval_in_brief.html", {"shown": approval.shown})
 
     def asked_by(self, approval: Approval) -> str:
-        return approval.run.principal
+        return name_for_reading(approval.run.principal)
 
     def open(self, request: HttpRequest, object_id: str) -> HttpResponse:
         if (context := decide_or_show(request, unquote(object_id))) is None:

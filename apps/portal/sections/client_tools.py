@@ -4,6 +4,7 @@ from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest
 
+from apps.accounts.models import name_for_reading
 from apps.portal.definition_admin import DefinitionAdmin
 from apps.portal.forms.client_tools import ClientToolForm
 from apps.tenancy.pages import actor_of
@@ -41,7 +42,7 @@ class ClientToolAdmin(DefinitionAdmin):
         return bool(row.is_set)
 
     def facts_of(self, row: Any) -> list[tuple[str, Any]]:
-        uses = "\n".join(f"{one['principal']}: {one['calls']:,}" for one in row.used_by)
+        uses = "\n".join(f"{name_for_reading(one['principal'])}: {one['calls']:,}" for one in row.used_by)
         return [
             ("In rules", row.ref),
             ("Set by", self.set_by(row)),
@@ -63,6 +64,6 @@ class ClientToolAdmin(DefinitionAdmin):
         return f"{row.calls:,}"
 
     def used_by(self, row: Any) -> str:
-        first = ", ".join(one["principal"] for one in row.used_by[:_USERS_IN_THE_LIST])
+        first = ", ".join(name_for_reading(one["principal"]) for one in row.used_by[:_USERS_IN_THE_LIST])
         others = len(row.used_by) - _USERS_IN_THE_LIST
         return f"{first} and {others} more" if others > 0 else first

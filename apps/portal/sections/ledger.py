@@ -7,11 +7,13 @@ from django.db.models import QuerySet, Sum
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 
+from apps.accounts.models import name_for_reading
 from apps.console import confirmations
 from apps.console.decision_pages import resolve_or_show
 from apps.console.presenters import consequences
-from apps.console.templatetags.soit import short_usd
-from apps.core.data import money
+from apps.console.templatetags.soit import short_usd, usd
+from apps.console.templatetags.soit_transcript import on_one_line
+from apps.core.data.documents import read_loosely
 from apps.core.data.text import clip, storable
 from apps.ledger.access import explain, grants, readings
 from apps.ledger.models import Access, CallInDoubt, CostEntry, MemberGrant, Run, Subject, ToolCall
@@ -29,7 +31,7 @@ class RunAdmin(LedgerAdmin):
         "Every agent run and direct call. "
         "They appear as soon as someone chats in the console or uses the API."
     )
-    list_display = ("name", "status", "principal", "cost", "created_at")
+    list_display = ("name", "status", "by", "cost", "created_at")
     list_filter = ("status", "mode", "created_at")
     search_fields = ("=id", "name", "principal")
     costs_by = "run_id"
@@ -53,6 +55,10 @@ class RunAdmin(LedgerAdmin):
         for run in listed.result_list:
             run.own_cost = amounts.get(run.id, 0)
         return listed
+
+    @admin.display(ordering="principal")
+    def by(self, run: Run) -> str:
+        return name_for_reading(run.principal)
 
     def cost(self, run: Any) -> str:
         """Its own calls' only, since its children have rows too."""
@@ -92,7 +98,7 @@ class InDoubtAdmin(CallsAdmin):
         return calls.select_related("step").prefetch_related("lateanswers")
 
     def arguments(self, call: ToolCall) -> str:
-        return clip(call.step.input_summary, 120)
+        return clip(on_one_line(read_loosely(call.step.input_summary)), 120)
 
     def late_reply(self, call: ToolCall) -> str:
         return ", ".join(late.ending for late in call.lateanswers.all()) or "none"
@@ -109,15 +115,19 @@ class InDoubtAdmin(CallsAdmin):
 @admin.register(CostEntry)
 class CostAdmin(LedgerAdmin):
     purpose = "One entry for each attempt of a model or tool call, at the price that it had then."
-    list_display = ("source", "usd", "estimated", "billing_basis", "created_at")
+    list_display = ("source", "cost", "estimated", "billed_by", "created_at")
     list_filter = ("source_kind", "estimated", "created_at")
     search_fields = ("source",)
     costs_by = "id"
     filter_choices = {"source_kind": ("model", "builtin", "mcp", "plugin")}
 
-    @admin.display(description="USD", ordering="amount")
-    def usd(self, cost: CostEntry) -> str:
-        return "unknown" if cost.amount is None else money.as_text(cost.amount)
+    @admin.display(ordering="amount")
+    def cost(self, entry: CostEntry) -> str:
+        return usd(entry.amount)
+
+    @admin.display(description="Billing basis", ordering="billing_basis")
+    def billed_by(self, entry: CostEntry) -> str:
+        return entry.billing_basis.replace("_", " ")
 
 
 @admin.register(MemberGrant)

@@ -7,6 +7,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.views.decorators.http import require_POST
 
+from apps.accounts.models import name_for_reading
 from apps.console.forms.base import KeyForm
 from apps.console.views.accounts.profile import about_new_key
 from apps.portal.base import EditableAdmin, TenantAdmin
@@ -148,9 +149,14 @@ class ApiKeyAdmin(EditableAdmin):
     needs = Action.MANAGE_MEMBERS
     form_template = "admin/key.html"
     removal = "Revoke"
-    list_display = ("name", "holder", "cost_center", "state", "last_used_at", "expires_at")
+    list_display = ("name", "held_by", "cost_center", "state", "last_used_at", "expires_at")
+    list_select_related = ("holder__user",)
     search_fields = ("name", "holder__user__email", "=hint")
-    facts = ("holder", "hint", "created_at", "expires_at", "revoked_at", "last_used_at", "last_used_from")
+    facts = ("hint", "created_at", "expires_at", "revoked_at", "last_used_at", "last_used_from")
+
+    @admin.display(description="Holder", ordering="holder__user__email")
+    def held_by(self, key: ApiKey) -> str:
+        return name_for_reading(str(key.holder))
 
     def state(self, key: ApiKey) -> str:
         return "live" if key.is_live else "revoked" if key.revoked_at else "expired"
@@ -172,7 +178,7 @@ class ApiKeyAdmin(EditableAdmin):
             (label, "any" if names is None else ", ".join(names) or "none") for label, names in limits.items()
         ]
         context = {
-            "facts": [*self.facts_of(key), *facts],
+            "facts": [("Holder", self.held_by(key)), *self.facts_of(key), *facts],
             "delete_url": key.is_live
             and members.may_manage_role(actor_of(request), key.holder.role)
             and self.url("delete", key.id),
