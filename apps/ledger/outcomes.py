@@ -60,6 +60,10 @@ class Outcome:
         return Status.FAILED if self.error else Status.SKIPPED if self.skipped else Status.SUCCEEDED
 
 
+#: How a call ends that its client is to run.
+HANDED_OVER = Outcome({"handed_over": True})
+
+
 def outcome_of(step: Step, contents: Contents) -> Outcome:
     if step.status == Status.SKIPPED:
         return Outcome(skipped=True)

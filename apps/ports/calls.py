@@ -15,10 +15,10 @@ from apps.core.loop import in_database
 from apps.ledger.actions import questions
 from apps.ledger.charges import Charge
 from apps.ledger.journal.call_recorder import CallRecorder
-from apps.ledger.journal.handover_recorder import HANDED_OVER, HandoverRecorder
+from apps.ledger.journal.handover_recorder import HandoverRecorder
 from apps.ledger.journal.journal import Journal, Suspended
 from apps.ledger.models import Effect, Origin, Step, StepType
-from apps.ledger.outcomes import AttemptResult, Outcome
+from apps.ledger.outcomes import HANDED_OVER, AttemptResult, Outcome
 from apps.ledger.statuses import CUT_SHORT, Halted, Status
 from apps.ledger.storage.content import fingerprint
 from apps.ledger.worker import finish

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from apps.core.data.terms import terms_in, terms_to_find
-from apps.ledger.journal.handover_recorder import HANDED_OVER
+from apps.ledger.outcomes import HANDED_OVER
 from apps.observe.index.entries import LANGUAGE
 from apps.observe.index.texts import MODES, RunText, Texts, plain
 from apps.observe.runs.details import ShownRun, show_runs

@@ -9,9 +9,7 @@ from apps.ledger.commit.commits import Commit
 from apps.ledger.journal.call_recorder import Admission, CallRecorder
 from apps.ledger.journal.journal import Journal
 from apps.ledger.models import Effect, Handover, Step, ToolCall, metered_as_handed_over
-from apps.ledger.outcomes import AttemptResult, Outcome
-
-HANDED_OVER = Outcome({"handed_over": True})
+from apps.ledger.outcomes import HANDED_OVER, AttemptResult
 
 
 class HandoverRecorder(CallRecorder):
