@@ -5,7 +5,7 @@ No query here reads more of a workspace's queue than its head, so a long queue c
 
 import logging
 import time
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from django.db import transaction
@@ -17,6 +17,7 @@ from apps.core.db import leases, outages, statements
 from apps.core.db.statements import CompiledQuery, UnscopedCompiledQuery
 from apps.core.scope import current_workspace_id
 from apps.ledger.journal.journal import Journal
+from apps.ledger.models import SubjectVersion
 from apps.ledger.models.runs import QUEUED, Run
 from apps.ledger.worker import lease
 
@@ -62,11 +63,12 @@ def _next(*, is_abandoned: bool, most: int) -> CompiledQuery:
             runs = Run.objects.filter(abandoned()).order_by("lease_expires_at")
         else:
             runs = Run.objects.filter(QUEUED, due_at__lte=Now()).order_by("due_at")
-        return leases.unlocked(runs).annotate(now=Now()).select_related("version")[:most]
+        return leases.unlocked(runs).annotate(now=Now())[:most]
 
     return CompiledQuery(build)
 
 
+_VERSION = CompiledQuery(lambda version_id: SubjectVersion.objects.filter(id=version_id), 1)
 _OWNERS = ("tenant_id", "workspace_id")
 _WITH_ABANDONED = UnscopedCompiledQuery(
     lambda: Run.objects.filter(abandoned()).values_list(*_OWNERS).order_by().distinct()
@@ -94,6 +96,7 @@ def take_next(*, is_abandoned: bool, most: int = 1) -> list[Journal]:
     try:
         with transaction.atomic():
             runs = _next(is_abandoned=is_abandoned, most=most).all()
+            _read_versions(runs)
             return [lease.begin(run, asked) for run in runs]
     except outages.ERRORS:
         raise
@@ -106,3 +109,15 @@ def take_next(*, is_abandoned: bool, most: int = 1) -> list[Journal]:
             # It must not keep the runs behind it waiting.
             Run.objects.filter(id=run.id, ended_at=None).update(due_at=leases.expiry(), woken_at=None)
         return []
+
+
+def _read_versions(runs: list[Run]) -> None:
+    """With a join instead, PostgreSQL may sort the whole of a queue that has outgrown its statistics."""
+
+    def attach(run: Run, found: list[SubjectVersion]) -> None:
+        [run.version] = found
+
+    if reads := [
+        _VERSION.statement([run.version_id], partial(attach, run)) for run in runs if run.version_id
+    ]:
+        statements.run(reads)
