@@ -49,8 +49,8 @@ def load(runs: Sequence[Run]) -> list[Record]:
         "run_id", "digest", "artifact__path"
     ):
         records[run_id].stored[digest] = path
-    for row in (row for run in runs for row in content.in_summaries(run)):
-        records[row.run_id].stored[row.digest] = None
+    for run in runs:
+        records[run.id].stored |= dict.fromkeys(kept.digest for kept in content.in_summaries(run))
     for row in (
         RunEvent.objects.filter(**of_these).values("run_id").annotate(count=Count("id"), last=Max("number"))
     ):
