@@ -98,7 +98,7 @@ def _with_targets(model: Key, state: ProjectState) -> ProjectState:
         is_whole = key == model or _inherits(state.models[model])
         found[key] = state.models[key] if is_whole else _only_keys(state.models[key])
         relations = [field.remote_field for field in found[key].fields.values() if field.remote_field]
-        names = [*found[key].bases, *(one.model for one in relations)]
+        names: list[object] = [*found[key].bases, *(one.model for one in relations)]
         names += [getattr(one, "through", None) for one in relations]
         waiting += [resolve_relation(name, *key) for name in names if isinstance(name, str)]
     return ProjectState(found)
