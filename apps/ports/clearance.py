@@ -11,7 +11,7 @@ from apps.core.errors import SoitError
 from apps.egress import guard
 from apps.ledger.actions.questions import Answered
 from apps.ledger.commit.checks import CheckFailed
-from apps.ledger.journal.call_recorder import Admission
+from apps.ledger.journal.verdicts import Admission
 from apps.policy import budgets, rules, safety
 from apps.policy.models import Limit
 from apps.policy.past import Past

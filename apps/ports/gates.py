@@ -36,7 +36,8 @@ from apps.ledger.access import rights
 from apps.ledger.actions.questions import Answered
 from apps.ledger.commit.checks import Check
 from apps.ledger.decisions import Decisions, Gate, PermissionDecision
-from apps.ledger.journal.call_recorder import Admission, CallRecorder
+from apps.ledger.journal.call_recorder import CallRecorder
+from apps.ledger.journal.verdicts import Admission
 from apps.ledger.models import CLIENT_TOOL_PREFIX, Origin, Run, Step, metered_as_handed_over
 from apps.policy import budgets, holds, limits, rules, safety
 from apps.policy.callers import Caller

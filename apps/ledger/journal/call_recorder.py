@@ -1,17 +1,16 @@
 """Records one call: its refusal, or the admission and the end of each attempt. Each method is one commit."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
 from datetime import date, datetime
 from functools import partial
-from typing import Any, Final, cast
+from typing import Any
 
 from django.utils import timezone
 
 from apps.audit import services as audit
 from apps.audit.models import Outcome as AuditOutcome
 from apps.core.data.documents import is_small
-from apps.core.data.text import map_text, storable
+from apps.core.data.text import storable
 from apps.core.db import leases, outages
 from apps.core.errors import Code, SoitError
 from apps.core.loop import offload_if_large, offload_unless
@@ -22,18 +21,18 @@ from apps.ledger.commit import spend as commit_spend
 from apps.ledger.commit.checks import Check
 from apps.ledger.commit.commits import Commit
 from apps.ledger.commit.spend import Reservation
-from apps.ledger.decisions import Decisions, Gate, RefusalDecision
+from apps.ledger.decisions import Decisions, Gate
 from apps.ledger.journal import observations
+from apps.ledger.journal.call_state import CallState
 from apps.ledger.journal.journal import Journal, Suspended
 from apps.ledger.journal.replay_source import Recorded
+from apps.ledger.journal.verdicts import Admission, refusal_decision
 from apps.ledger.models import (
     CLIENT_TOOL_PREFIX,
-    Effect,
     OpenCall,
     Question,
     Resolution,
     Step,
-    StepType,
     ToolCall,
 )
 from apps.ledger.outcomes import BILLED, AttemptResult, Outcome
@@ -45,116 +44,21 @@ State = ToolCall.State
 #: Hooks that higher apps add, called in the commit that abandons a step which awaited approval.
 when_abandoned: list[Callable[[Step], None]] = []
 
-_CAUSES: Final = (
-    "host",
-    "port",
-    "rule",
-    "limit",
-    "budget",
-    "inherited",
-    "hold_id",
-    "approval_id",
-    "secret_id",
-)
-
-
-@dataclass(frozen=True)
-class Admission:
-    effect: str
-    decisions: Decisions
-    worst_case: Charge
-
-    def with_approval(self, approval_id: str) -> "Admission":
-        decisions: Decisions = {**self.decisions, "approval": {"id": approval_id}}
-        return replace(self, decisions=decisions)
-
-
-def _refusal_decision(gate: Gate, error: SoitError, revision: int | None) -> RefusalDecision:
-    refusal: RefusalDecision = {
-        "gate": gate.value,
-        "code": error.code,
-        "reason": error.message,
-        "revision": revision,
-    }
-    for name in _CAUSES:
-        if name in error.details:
-            refusal[name] = error.details[name]
-    if "reason" in error.details:
-        refusal["verdict"] = error.details["reason"]
-    return cast(RefusalDecision, map_text(refusal, storable))
-
 
 def wait_for_answer(question: Question) -> Suspended:
     return Suspended(Status.WAITING_INPUT, {"kind": "question", "id": question.id, "reason": "input"})
 
 
-class CallRecorder:
+class CallRecorder(CallState):
     def __init__(self, journal: Journal, step: Step, recorded_input: Any = None) -> None:
+        super().__init__(journal.run, step)
         self.journal = journal
-        self.run = journal.run
-        self.step = step
         self._input = recorded_input
         #: If true, this step's failure does not end a direct call's run.
         self.has_fallbacks = False
-        #: The idempotency key that this call had in the run being retried, or else one from the executor.
-        self.inherited_key = ""
         #: Of the attempt that ended last.
         self.last_charge: Charge | None = None
         self._findings: list[dict[str, Any]] = []
-        self.tool_call: ToolCall | None = None
-        if step._state.adding:
-            self.tool_call = self._new_call() if step.type == StepType.TOOL else None
-        elif step.type == StepType.TOOL or step._state.fields_cache.get("tool_call"):
-            self.tool_call = step.tool_call
-
-    @property
-    def idempotency_key(self) -> str:
-        """The key sent upstream. It is the same for every attempt, so the upstream can detect a repeat."""
-        given = self.run.idempotency_key if self.run.forwards_key else ""
-        used = self.tool_call.idempotency_key if self.tool_call else ""
-        return used or self.inherited_key or given or self.step.id
-
-    @property
-    def metered_as(self) -> str:
-        """The target under which budgets and limits count the call."""
-        return str(self.step.target)
-
-    @property
-    def changes_things(self) -> bool:
-        return self.tool_call is not None and self.tool_call.effect != Effect.READ
-
-    @property
-    def may_have_happened(self) -> bool:
-        """Whether the call changes things, and has an attempt that neither upstream nor person answered."""
-        return self.changes_things and (
-            AttemptResult.UNKNOWN in self.step.attempt_results or self.is_held_open
-        )
-
-    @property
-    def is_in_flight(self) -> bool:
-        return self.step.status == Status.RUNNING and self.step.type != StepType.NODE
-
-    @property
-    def is_held_open(self) -> bool:
-        """Whether the upstream is in the middle of the call, waiting for input."""
-        return self._last_result == AttemptResult.HELD_OPEN
-
-    @property
-    def is_continuation(self) -> bool:
-        """Whether the next attempt only brings input that the last one asked for, and is not a new call."""
-        return self._last_result in (AttemptResult.ASKED, AttemptResult.HELD_OPEN)
-
-    @property
-    def _last_result(self) -> str:
-        return next(
-            (one for one in reversed(self.step.attempt_results) if one not in ("", AttemptResult.WITHDRAWN)),
-            "",
-        )
-
-    def expect(self, effect: str) -> None:
-        """Gives a new step a `ToolCall` unless it is a read, since a model's write can be in doubt too."""
-        if self.tool_call is None and effect != Effect.READ and self.step._state.adding:
-            self.tool_call = self._new_call()
 
     def note(self, findings: Sequence[dict[str, Any]]) -> None:
         """Keeps content safety findings for the next commit to record."""
@@ -169,7 +73,7 @@ class CallRecorder:
             has_tried = any(step.attempts for step in self.journal.steps.values())
             if not has_tried or (will_pass and not self.may_have_happened):
                 commit.set(self.run, idempotency_key="")
-        refusal = _refusal_decision(gate, error, revision)
+        refusal = refusal_decision(gate, error, revision)
         commit.set_decisions(self.step, {**self.step.decisions, "refusal": refusal})
         causes = {name: value for name, value in refusal.items() if name not in ("reason", "host")}
         commit.add(self._audit("call.refused", AuditOutcome.DENIED, causes))
@@ -388,11 +292,6 @@ class CallRecorder:
     def suspension(self) -> Suspended:
         assert self.tool_call is not None
         return Suspended(Status.PAUSED, {"kind": "tool_call", "id": self.tool_call.id, "reason": "in_doubt"})
-
-    def _new_call(self) -> ToolCall:
-        return ToolCall(
-            step=self.step, run=self.run, tool=self.step.target, request_hash=self.step.request_hash
-        )
 
     def _begin(self, *, is_admission: bool = False) -> Commit:
         """Starts a commit, which also creates the step and the run if they are new.

@@ -6,8 +6,9 @@ from typing import Any
 from django.utils import timezone
 
 from apps.ledger.commit.commits import Commit
-from apps.ledger.journal.call_recorder import Admission, CallRecorder
+from apps.ledger.journal.call_recorder import CallRecorder
 from apps.ledger.journal.journal import Journal
+from apps.ledger.journal.verdicts import Admission
 from apps.ledger.models import Effect, Handover, Step, ToolCall, metered_as_handed_over
 from apps.ledger.outcomes import HANDED_OVER, AttemptResult
 
