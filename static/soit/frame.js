@@ -25,4 +25,8 @@
     showCurrent();
     document.getElementById("drawer")?.addEventListener("toggle", showCurrent);
   });
+  // A wide window has no Menu button, so a menu that was left open would cover the page for good.
+  matchMedia("(width > 60rem)").addEventListener("change", ({ matches }) => {
+    if (matches) document.getElementById("drawer")?.togglePopover(false);
+  });
 }
