@@ -1,13 +1,15 @@
 """A model's provider gets what a picture or a PDF shows, and nothing that content safety could not read."""
 
-from base64 import b64decode
+import re
+import zlib
+from base64 import a85encode, b64decode
 from io import BytesIO
 
 import pypdfium2
 import pytest
 from PIL import Image, PngImagePlugin
 from pypdf import PdfReader, PdfWriter
-from pypdf.generic import DecodedStreamObject, NameObject
+from pypdf.generic import ArrayObject, DecodedStreamObject, NameObject, StreamObject
 from reportlab.lib.utils import ImageReader
 
 from apps.core.data import packed
@@ -79,6 +81,43 @@ def test_a_model_gets_pages_pixels_and_comments_and_the_download_stays_whole(api
     assert (red > 250, green < 5) == (True, True)
     assert b"Page 1: Check the date" in model.received[-1].body
     assert api.send("GET", f"/runs/{run['id']}/files/{run['attachments'][0]['file_id']}").content == original
+
+
+def jpeg_2000(**options):
+    Image.new("RGB", (30, 20), "red").save(file := BytesIO(), "JPEG2000", comment=HIDDEN, **options)
+    xml = b"\0\0\0\x10xml " + HIDDEN.encode()
+    return re.sub(rb"(?s)(?=.{4}jp2c)", xml, file.getvalue()) + xml
+
+
+def with_a_late_comment():
+    start, mark, rest = picture("JPEG", progressive=True).rpartition(b"\xff\xda")
+    return start + b"\xff\xfe\0\x0a" + HIDDEN.encode() + mark + rest
+
+
+@pytest.mark.parametrize(
+    ("filters", "make"),
+    [
+        (["/DCTDecode"], with_a_late_comment),
+        (["/ASCII85Decode", "/DCTDecode"], lambda: a85encode(picture("JPEG")) + b"~>"),
+        (["/FlateDecode", "/DCTDecode"], lambda: zlib.compress(picture("JPEG"))),
+        (["/JPXDecode"], jpeg_2000),
+        (["/JPXDecode"], lambda: jpeg_2000(no_jp2=True, tile_size=(16, 16))),
+    ],
+)
+def test_a_photo_in_a_pdf_loses_its_metadata_and_still_shows(filters, make):
+    writer = PdfWriter(clone_from=PdfReader(BytesIO(full_of_extras())))
+    photo = next(iter(writer.pages[0]["/Resources"]["/XObject"].values())).get_object()
+    StreamObject.set_data(photo, make())
+    photo[NameObject("/Filter")] = ArrayObject(map(NameObject, filters))
+    writer.write(file := BytesIO())
+
+    copy = b64decode(copy_pdf(file.getvalue())["content_base64"])
+
+    drawn = PdfReader(BytesIO(copy)).pages[0]["/Resources"]["/XObject"].values()
+    [sent] = [one.get_object().get_data() for one in drawn if one.get_object()["/Subtype"] == "/Image"]
+    assert HIDDEN.encode() not in sent
+    red, green, _ = pypdfium2.PdfDocument(copy)[0].render().to_pil().getpixel((200, 642))
+    assert (red > 250, green < 5) == (True, True)
 
 
 def test_what_an_annotation_draws_is_among_the_text_to_screen():

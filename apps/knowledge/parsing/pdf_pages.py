@@ -23,7 +23,7 @@ from pypdf.generic import (
 )
 from pypdfium2 import raw
 
-from apps.knowledge.parsing import pdf, pdf_annotations
+from apps.knowledge.parsing import pdf, pdf_annotations, photos
 from apps.knowledge.parsing.blocks import tidy
 
 _OF_A_PAGE = {"/Type", "/MediaBox", "/CropBox", "/Rotate", "/UserUnit", "/Group", "/Resources", "/Contents"}
@@ -32,9 +32,7 @@ _NOT_DRAWN = ("/Metadata", "/PieceInfo", "/AF", "/Alternates", "/OPI", "/Ref", "
 #: The only texts in a dictionary that drawing depends on. They name a font's character set.
 _NEEDED_TEXTS = ("/Registry", "/Ordering")
 _NAME = re.compile(rb"/[^\s/\[\]()<>{}%]+")
-#: A JPEG's comment and its application data, except JFIF's and Adobe's, which say how to read its colours.
-_JPEG_METADATA = {0xFE, *range(0xE1, 0xEE), 0xEF}
-_JPEG_SCAN = 0xDA
+_PHOTOS = {"/DCTDecode": photos.bare_jpeg, "/DCT": photos.bare_jpeg, "/JPXDecode": photos.bare_jpeg_2000}
 
 
 def copy_of(data: bytes) -> dict[str, Any]:
@@ -93,8 +91,8 @@ def _cleaned(waiting: list[Any]) -> Iterator[Any]:
                 del one[key]
             elif isinstance(one[key], TextStringObject | ByteStringObject) and key not in _NEEDED_TEXTS:
                 one[key] = TextStringObject("")
-        if isinstance(one, StreamObject) and one.get("/Filter") in ("/DCTDecode", ["/DCTDecode"]):
-            StreamObject.set_data(one, _bare_jpeg(one.get_data()))
+        if isinstance(one, StreamObject):
+            _strip_photo(one)
         waiting += one.values()
         yield one
 
@@ -125,12 +123,19 @@ def _remove_unused(pages: list[Any], dictionaries: list[Any]) -> None:
             del listed[name]
 
 
-def _bare_jpeg(data: bytes) -> bytes:
-    """A photo goes into a PDF byte for byte, with its place and its camera."""
-    kept, position = [data[:2]], 2
-    while data[position : position + 1] == b"\xff" and (marker := data[position + 1]) != _JPEG_SCAN:
-        end = position + (1 if marker == 0xFF else 2 + int.from_bytes(data[position + 2 : position + 4]))
-        kept += [] if marker in _JPEG_METADATA else [data[position:end]]
-        position = end
-    scan, end_mark, _ = data[position:].partition(b"\xff\xd9")
-    return b"".join([*kept, scan, end_mark])
+def _strip_photo(stream: Any) -> None:
+    filters = _listed(stream, "/Filter")
+    if filters and (bare := _PHOTOS.get(filters[-1])):
+        # This undoes the filters around the photo's own, such as ASCII85.
+        StreamObject.set_data(stream, bare(stream.get_data()))
+        stream[NameObject("/Filter")] = filters[-1]
+        if options := _listed(stream, "/DecodeParms")[len(filters) - 1 :]:
+            stream[NameObject("/DecodeParms")] = options[0]
+        else:
+            stream.pop("/DecodeParms", None)
+
+
+def _listed(dictionary: Any, key: str) -> list[Any]:
+    """A PDF may give one value without a list around it."""
+    given = dictionary[key] if key in dictionary else []  # noqa: SIM401 (`get` does not follow a reference)
+    return [one.get_object() for one in (given if isinstance(given, list) else [given])]
