@@ -24,7 +24,7 @@ from apps.knowledge import memory
 from apps.knowledge.search import retrieval
 from apps.ledger.journal.journal import Journal
 from apps.ledger.models import CLIENT_TOOL_PREFIX, KNOWLEDGE_BASE, Run, StepType
-from apps.ledger.outcomes import Outcome
+from apps.ledger.outcomes import Outcome, with_left_out
 from apps.ledger.storage.run_files import ATTACHMENTS
 from apps.ledger.worker.children import call_child
 from apps.ledger.worker.runner import together
@@ -161,9 +161,14 @@ class _Loop:
         is_callers = ref.startswith(CLIENT_TOOL_PREFIX)
         brought = self.prompter.brought.get("tools", [])
         resolve = partial(client_tools.resolve_offer, brought) if is_callers else tools.resolve
-        return await ports.call(
+        outcome = await ports.call(
             self.journal, ports.Call(key, StepType.TOOL, ref, arguments_of(call), resolve)
         )
+        step = self.journal.steps[key]
+        # A resumed run has not loaded its steps' sources.
+        if step.source_id:
+            return await in_database(with_left_out, outcome, step)
+        return with_left_out(outcome, step)
 
 
 def _raise_if_over_budget(outcomes: list[Outcome]) -> list[Outcome]:

@@ -14,7 +14,7 @@ from apps.agents.pins import CLIENT
 from apps.agents.transcript import Transcript, model_key, tool_key
 from apps.core.errors import Invalid
 from apps.ledger.models import Run, Step
-from apps.ledger.outcomes import outcome_of
+from apps.ledger.outcomes import outcome_of, with_left_out
 from apps.ledger.statuses import Status
 from apps.ledger.storage.content import Contents, fingerprint
 from apps.ledger.storage.run_files import ATTACHMENTS
@@ -118,7 +118,9 @@ class _Rebuilder:
                 steps = [self._steps.get(tool_key(turn, number)) for number, _ in enumerate(calls, 1)]
                 if len(ended := [step for step in steps if step and step.has_ended]) < len(steps):
                     return
-                transcript.add_turn(answer, [outcome_of(step, self._contents) for step in ended])
+                transcript.add_turn(
+                    answer, [with_left_out(outcome_of(step, self._contents), step) for step in ended]
+                )
                 continue
             if isinstance(miss := outputs.read(self._prompter.agent, answer["text"]), Invalid):
                 transcript.add_turn(answer)

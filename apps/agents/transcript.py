@@ -10,7 +10,7 @@ from apps.core.data.canonical import digest
 from apps.core.data.documents import read_json
 from apps.core.errors import Code, Invalid, SoitError
 from apps.ledger.models import Origin, Run, Step
-from apps.ledger.outcomes import Outcome, outcome_of
+from apps.ledger.outcomes import Outcome, outcome_of, with_left_out
 from apps.ledger.statuses import Status
 from apps.ledger.storage.content import Contents
 from apps.ledger.storage.run_files import ATTACHMENTS, Reference
@@ -88,7 +88,7 @@ class Transcript:
             message |= {sent: answer[stored] for stored, sent in _FORMAT_1_FIELDS.items() if stored in answer}
         self._runs[-1].append(message)
         for call, outcome in zip(calls, results, strict=True):
-            text = _as_text(outcome)
+            text = _as_text(outcome) + _note_on(outcome.left_out)
             files = files_in(outcome.stored) if shows_files and may_have_files(text) else []
             parts = [{"type": "text", "text": text}, *self._kept(files, are_required=False)]
             self._runs[-1].append(
@@ -129,14 +129,14 @@ class Transcript:
         runs = list(Run.objects.filter(id__in=run_ids, erased_at=None).order_by("id"))
         contents = Contents(runs)
         outcomes: dict[str, dict[str, Outcome]] = {run.id: {} for run in runs}
-        for step in Step.objects.filter(run__in=runs):
+        for step in Step.objects.filter(run__in=runs).prefetch_related("source"):
             # Of a turn's model steps (its fallbacks and shorter tries), the one that answered counts.
             key = "/".join(step.key.split("/")[:2])
             if not step.has_ended:
                 # Even if a person resolves the call later, each resume must see the same history.
                 outcomes[step.run_id][key] = Outcome(error=SoitError(Code.TOOL_CALL_IN_DOUBT, _IN_DOUBT))
             elif step.status == Status.SUCCEEDED or not key.endswith("/model"):
-                outcomes[step.run_id][key] = outcome_of(step, contents)
+                outcomes[step.run_id][key] = with_left_out(outcome_of(step, contents), step)
         # A retry replaces its source run, and keeps the source's steps that it never reached.
         for run in runs:
             if run.origin == Origin.RETRY and run.source_id in outcomes:
@@ -195,6 +195,12 @@ def arguments_of(call: dict[str, Any]) -> Any:
         return read_json(call["arguments"].strip() or "{}")
     except Invalid:
         return call["arguments"]
+
+
+def _note_on(left_out: Sequence[str]) -> str:
+    """A model that sent `[]` to clear a field would otherwise take it as cleared."""
+    names = ", ".join(name.replace("*", "another field") for name in left_out)
+    return f"\n\n[This tool cannot send an empty list. The call was made without: {names}.]" if names else ""
 
 
 def _as_text(outcome: Outcome) -> str:

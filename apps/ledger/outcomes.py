@@ -1,6 +1,6 @@
 """How attempts and steps end, and reading a step's outcome back from the ledger."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
@@ -50,6 +50,8 @@ class Outcome:
     refused: bool = False
     #: The executor skipped this step.
     skipped: bool = False
+    #: The fields that its request could not carry. Only `with_left_out` fills this in.
+    left_out: tuple[str, ...] = ()
 
     @property
     def stored(self) -> Any:
@@ -71,6 +73,12 @@ def outcome_of(step: Step, contents: Contents) -> Outcome:
     if step.status == Status.SUCCEEDED:
         return Outcome(output)
     return Outcome(error=SoitError.from_json(output), refused=bool(step.refused_at))
+
+
+def with_left_out(outcome: Outcome, step: Step) -> Outcome:
+    """A replayed step reports what its source did, so that a model is asked exactly the same again."""
+    names = () if outcome.refused else (step.source or step).decisions.get("left_out", ())
+    return replace(outcome, left_out=tuple(names)) if names else outcome
 
 
 def resolution_of(step: Step) -> Resolution | None:

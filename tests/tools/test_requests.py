@@ -6,6 +6,7 @@ from email import message_from_bytes
 import pytest
 
 from tests.support.furniture import SHOP_TOKEN
+from tests.support.openai import calls
 from tests.support.storage import everything_stored
 from tests.support.upstream import Answer
 
@@ -247,6 +248,22 @@ def test_an_empty_list_that_cannot_be_sent_is_reported(api, shop, http, reported
     assert (done["status"], step["decisions"]["left_out"]) == ("succeeded", [reported])
     assert done["ignored"] == [reported]
     assert "nothing is sent for an empty list" in api.pages.get(f"/console/runs/{done['run_id']}/").text
+
+
+def test_an_agents_model_is_told_of_an_empty_list_that_was_not_sent(api, model):
+    api.patch("/tools/refund", {"http": {"query": {"tags": "{{ args.tags }}"}}})
+    model.will(calls(("refund", {**ORDER, "tags": []})))
+
+    run = api.run()
+    api.run(thread_id=run["thread_id"])
+
+    told = [
+        one["content"] for sent in model.received for one in sent.json["messages"] if one["role"] == "tool"
+    ]
+    assert [one.endswith("The call was made without: tags.]") for one in told] == [True, True]
+    assert api.steer(run, "replay", mode="recorded")["status"] == "succeeded"
+    api.steer(run, "replay", mode="live", from_step="turn-2/model")
+    assert model.received[-1].json["messages"][-1]["content"] == told[0]
 
 
 def test_a_json_body_carries_a_null_and_an_empty_list(api, shop):
