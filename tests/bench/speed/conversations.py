@@ -10,7 +10,6 @@ from tests.bench.speed import loads, mock
 from tests.bench.speed.races import race, rate_ratios, spread, verdict
 from tests.bench.speed.sides import LiteLlm, Portkey, Soit
 from tests.support import coding as requests
-from tests.support.network import eventually
 
 AIRLINE = Path(__file__).parents[4] / "shared" / "data" / "conversations" / "airline.jsonl"
 
@@ -150,12 +149,6 @@ class SixtyTurns(Coding):
     turns = 60
 
 
-_NOT_INDEXED = """
-SELECT 1 FROM observe_log AS log LEFT JOIN observe_runindex ON log_id = log.id
-WHERE log.workspace_id <> 'instance' AND coalesce(position, 0) < log.size
-"""
-
-
 def storage(far, options):
     """What calls take in the database, with their indexes and their seal"""
     with Soit(far) as soit:
@@ -170,7 +163,6 @@ def _growth(soit, kind, count, at_once):
 
     def sizes():
         soit.catch_up()
-        eventually(lambda: not soit.ask(_NOT_INDEXED), 600)
         soit.database.execute("VACUUM FULL")
         return dict(soit.ask("SELECT relname, pg_total_relation_size(relid) FROM pg_stat_user_tables"))
 

@@ -37,6 +37,10 @@ _OFFLINE = {
     "LITELLM_LOG": "ERROR",
     "MAX_IMAGE_URL_DOWNLOAD_SIZE_MB": "0",
 }
+_NOT_INDEXED = """
+SELECT 1 FROM observe_log AS log LEFT JOIN observe_runindex ON log_id = log.id
+WHERE log.workspace_id <> 'instance' AND coalesce(position, 0) < log.size
+"""
 _LOG_STATEMENTS = (
     "logging_collector = on\nlog_directory = '.'\nlog_filename = statements\nlog_statement = 'all'\n"
 )
@@ -197,6 +201,7 @@ class Soit(Side):
 
     def catch_up(self):
         eventually(lambda: not self.ask("SELECT 1 FROM observe_unsealed LIMIT 1"), 600)
+        eventually(lambda: not self.ask(_NOT_INDEXED), 600)
 
     def has_runs_left(self):
         return self.ask(
