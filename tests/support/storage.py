@@ -2,7 +2,7 @@ from django.apps import apps
 from django.conf import settings
 
 from apps.core.scope import unscoped
-from apps.ledger.models import Content
+from apps.ledger.models import Content, RequestInFlight
 from apps.ledger.storage.content import read
 from apps.observe.models import Log
 from apps.oversight.models import Cursor
@@ -14,8 +14,8 @@ def everything_stored(workspace):
     """Every row of a workspace as text, with its content decrypted, and its artifacts' files."""
     # Otherwise the sealer or the indexer could change something between two of these.
     index_all(workspace)
-    # The clock writes logs, counters and cursors in its own time.
-    own_time = (Log, Counter, Cursor)
+    # The clock writes logs, counters and cursors in its own time, and a request is unlisted after its answer.
+    own_time = (Log, Counter, Cursor, RequestInFlight)
     scoped = [one for one in apps.get_models() if hasattr(one, "workspace_id") and one not in own_time]
     with unscoped():
         rows = [
