@@ -101,6 +101,15 @@ def test_the_quick_way_finds_the_same_terms(pieces):
     assert sorted(different_terms_in(text, "english")) == sorted(set(terms_in(text, "english")))
 
 
+def test_a_question_in_any_script_is_indexed_before_an_answer_with_too_many_terms(workspace, monkeypatch):
+    monkeypatch.setattr(entries, "MOST_TERMS", 4)
+    run, question = Run(principal_id="usr_1"), "退款 Müller"
+
+    with workspace.scope():
+        alone = entries.keys_for(run, texts.RunText(asked=question))
+        assert entries.keys_for(run, texts.RunText(asked=question, answered="1 2 3 4 5")) == alone
+
+
 def test_postings_agree_with_plain_sets_across_blocks_and_both_encodings(workspace):
     numbers = range(2**62, 2**62 + 2 * postings.BLOCK + 100)
     having = {n: {f"by{by}" for by in (2, 3, 15, 17, 5000) if n % by == 0} for n in numbers}

@@ -46,7 +46,7 @@ def terms_in(text: str, language: str) -> list[str]:
 
 
 def different_terms_in(text: str, language: str) -> list[str]:
-    """Returns each of the terms of `terms_in` once, in far less time."""
+    """Returns each of the terms of `terms_in` once, in far less time. Those of ASCII words come first."""
     # No term spans white space, so each piece is read once.
     pieces = dict.fromkeys(text.split())
     plain = " ".join(filter(str.isascii, pieces)).lower()

@@ -32,7 +32,9 @@ def owner_term(owner_id: str) -> str:
 
 
 def keys_for(run: Run, text: RunText) -> bytes:
-    words = different_terms_in(f"{text.asked}\n{text.answered}\n{text.more}", LANGUAGE)
+    # Each is split by itself, so that if there are too many terms, those of the question are kept.
+    parts = filter(None, (text.asked, text.answered, text.more))
+    words = dict.fromkeys(word for part in parts for word in different_terms_in(part, LANGUAGE))
     owners = map(owner_term, [run.principal_id, *run.lineage.split()])
     return postings.keys_of([*islice(words, MOST_TERMS), *owners]) if words else b""
 
