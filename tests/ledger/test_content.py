@@ -85,3 +85,15 @@ def test_content_that_is_kept_in_a_summary_is_read_through_a_stale_run_and_not_o
         with pytest.raises(SoitError, match="is gone"):
             Contents([Run.objects.get()]).value(run.id, run.output_digest)
     assert problems(workspace) == [f"{run.id} had its content edited or removed"]
+
+
+def test_content_in_a_summary_is_not_called_gone_while_only_its_key_is_missing(workspace, api, shop):
+    api.invoke("refund", {"order": "7"})
+
+    with workspace.scope():
+        run = Run.objects.get()
+        # A token decrypts in no other column.
+        elsewhere = Step._meta.get_field("output_summary").encrypt(run.output_summary)
+        run.output_summary = Run._meta.get_field("output_summary").decrypt(elsewhere)
+        with pytest.raises(SoitError, match="SOIT_ENCRYPTION_KEYS"):
+            Contents([run]).value(run.id, run.output_digest)

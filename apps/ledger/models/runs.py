@@ -33,7 +33,10 @@ NO_NAMES = models.Value("[]", models.TextField())
 
 
 class Work(Scoped):
-    """What runs and steps share. The summaries are for people; the digests name the whole `Content`."""
+    """What runs and steps share. The summaries are for people; the digests name the whole `Content`.
+
+    A direct run's summary may be the only copy of its content, so only an erasure may change it.
+    """
 
     status = models.CharField(max_length=20, choices=Status, default=Status.QUEUED)
     request_hash = models.CharField(max_length=64)

@@ -14,7 +14,8 @@ from django.core.files.storage import default_storage
 from django.db import connection
 from django.db.models import QuerySet
 
-from apps.core.crypto import packing
+from apps.core.crypto import keyring, packing
+from apps.core.crypto.fields import Undecrypted
 from apps.core.data.canonical import canonical
 from apps.core.data.json_writer import compact, write_json
 from apps.core.data.redaction import redact, summarise
@@ -169,6 +170,8 @@ def download(run: Run, artifact: Artifact) -> bytes:
 def missing(run: Run) -> SoitError:
     if run.erased_at:
         return run.erased()
+    if any(isinstance(vars(run).get(column), Undecrypted) for column in SUMMARY_COLUMNS):
+        return keyring.Undecryptable()
     return SoitError(Code.SNAPSHOT_MISSING, f"Content stored for {run.id} is gone. Restore it from a backup.")
 
 
