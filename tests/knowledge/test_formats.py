@@ -79,6 +79,11 @@ def test_rtf_is_read_in_its_code_page_without_pictures_or_deletions():
     assert "cut short" in findings.warnings[0]
 
 
+def test_rtf_that_a_script_filled_with_utf8_is_not_garbled():
+    assert text_of(r"{\rtf1\ansi Zoë \b 東京 🎨\b0  caf\'e9\par}".encode()) == "Zoë 東京 🎨 café"
+    assert text_of(r"{\rtf1\ansi Zoë\par}".encode("cp1252")) == "Zoë"
+
+
 def test_rtf_that_is_hidden_and_not_struck_through_is_left_out():
     assert text_of(r"{\rtf1 {\v\b\strike0 old}{\v\v0\strike0 new}\par}") == "new"
 

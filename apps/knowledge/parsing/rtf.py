@@ -1,7 +1,9 @@
 """Rich Text Format, read by anydoc."""
 
 import re
+import struct
 from collections.abc import Iterator
+from contextlib import suppress
 
 from apps.knowledge.parsing.blocks import Block, Findings
 from apps.knowledge.parsing.converted import blocks_of
@@ -30,6 +32,10 @@ def read(data: bytes, findings: Findings) -> Iterator[Block]:
     data = data[data.index(b"{") :].rstrip(b"\x00\x1a \t\r\n")
     if not data.endswith(b"}"):
         findings.warnings.append("The file was cut short, so its end may be missing. Save it again.")
+    # A script that fills in a template writes UTF-8, which would be read in the file's code page.
+    if not data.isascii() and rb"\bin" not in data:
+        with suppress(UnicodeDecodeError):
+            data = re.sub(r"[^\0-\x7f]+", lambda found: _escaped(found[0]), data.decode()).encode()
     # anydoc reports text that is struck through, which is then left out, but not hidden or deleted text.
     data = _HIDDEN_AND_UNSTRUCK.sub(rb"\1", data)
     data = _HIDDEN.sub(lambda found: rb"\strike" if found[1] else found[0], data)
@@ -44,4 +50,9 @@ def _symbols(run: bytes) -> bytes:
     """Returns a run of the Symbol font as the Unicode characters that it shows."""
     codes = re.findall(rb"\\'(..)|([^\r\n])", run)
     text = in_symbol_font("".join(chr(int(code, 16) if code else plain[0]) for code, plain in codes))
-    return b"{\\uc0%b}" % b"".join(b"\\u%d " % ord(one) for one in text)
+    return _escaped(text).encode()
+
+
+def _escaped(text: str) -> str:
+    units = struct.iter_unpack("<h", text.encode("utf-16-le"))
+    return "{\\uc0" + "".join(f"\\u{unit} " for (unit,) in units) + "}"
