@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 from soit_site.cli import app
 from soit_site.cli.client import folders, knowledge_sync
 from soit_site.cli.output import Problem
+from tests.support.knowledge import Base
 
 
 @pytest.fixture
@@ -111,6 +112,24 @@ def test_no_way_of_moving_a_file_opens_it_to_everyone(api, base, write):
     assert "everyone could read the new file salaries.md" in soit("sync", "docs", "--yes", expect=1)
 
     assert [one["readers"] and one["readers"]["groups"] for one in held(base).values()] == [["hr"]] * 6
+
+
+def test_a_second_document_of_its_name_does_not_open_a_moved_file(workspace, api, base, write):
+    api.post("/groups", {"name": "hr", "members": [api.email]})
+    write({"pay.md": "Pay.", "plan.md": "Plan."})
+    soit("sync", "docs", "--reader", "group:hr")
+    for name in ("pay.md", "plan.md"):
+        Base(workspace.member("dev")).add(name, "Notes.")
+
+    Path("docs/pay.md").rename("docs/salaries.md")
+    listed, folder = api.all(f"{base.path}/documents"), folders.read("docs", "")
+    # Either of the two may be the older one.
+    assert folders.compare(folder, listed[::-1]).uploads == folders.compare(folder, listed).uploads
+    assert len(folders.compare(folder, listed, remove_others=True).gone) == 2
+    soit("sync", "docs", "--yes")
+
+    left = sorted((one["name"], bool(one["readers"])) for one in api.all(f"{base.path}/documents"))
+    assert left == [("pay.md", False), ("plan.md", False), ("plan.md", True), ("salaries.md", True)]
 
 
 def test_another_folder_of_the_same_name_does_not_empty_the_base(base, write):

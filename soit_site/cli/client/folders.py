@@ -79,9 +79,12 @@ def read(source: str, prefix: str) -> Folder:
 
 def compare(folder: Folder, documents: list[Document], *, remove_others: bool = False) -> Plan:
     """What makes the base match the folder. `documents` are all of the base's, under any prefix."""
+    # Two may share a name, if one was hidden from whoever added the other. This folder's then comes last.
+    documents = sorted(documents, key=lambda one: (one["name"], one["folder"] == folder.label))
     plan, by_name = Plan(), {document["name"]: document for document in documents}
     by_digest: dict[str | None, list[Document]] = {}
-    for name, document in sorted(by_name.items()):
+    for document in documents:
+        name = document["name"]
         if document["sha256"]:
             by_digest.setdefault(document["sha256"], []).append(document)
         if name.startswith(folder.prefix) and not folder.has(name):
