@@ -309,6 +309,7 @@ def test_the_form_keeps_a_schema_that_no_table_holds_and_refuses_a_bad_one(triag
         ("date", "2028-02-29", "2027-02-29"),
         ("date-time", "2027-01-04t10:00:00.5+01:00", "2027-01-04 10:00"),
         ("time", "10:00:00Z", "25:00:00Z"),
+        ("time", "10:00:00+05:45", "10:00:00+05:99"),
         ("duration", "PT1H30M", "P1DT"),
         ("email", "sales@example.com", "sales at @example"),
         ("hostname", "a-b.example.com", "-a.example.com"),

@@ -9,7 +9,7 @@ from django.core.exceptions import ValidationError
 from django.core.validators import EmailValidator
 from jsonschema import FormatChecker
 
-_TIME = r"\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)"
+_TIME = r"\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:[0-5]\d)"
 _DURATION = r"P(?=.)(\d+W|(\d+Y)?(\d+M)?(\d+D)?(T(?=.)(\d+H)?(\d+M)?(\d+(\.\d+)?S)?)?)"
 _URI = r"[a-z][a-z0-9+.-]*+:([\w.~:/?#\[\]@!$&'()*+,;=-]|%[0-9a-f]{2})*+"
 _HOSTNAME = r"(?=.{1,253}$)((?!-)[a-z0-9-]{1,63}+(?<!-)(\.|$))++"
@@ -51,4 +51,5 @@ EXAMPLES = {
     "date-time": "2030-12-31T23:59:00Z",
     "time": "23:59:00Z",
     "duration": "P1DT2H",
+    "uri": "https://example.com/caf%C3%A9",
 }
