@@ -14,7 +14,7 @@ from apps.ledger.outcomes import Outcome, outcome_of, with_left_out
 from apps.ledger.statuses import Status
 from apps.ledger.storage.content import Contents
 from apps.ledger.storage.run_files import ATTACHMENTS, Reference
-from apps.tools.mcp.results import META, apart_from_meta
+from apps.tools.mcp.results import without_meta
 from apps.tools.results import files_in, may_have_files, without_bytes
 
 Message = dict[str, Any]
@@ -204,12 +204,9 @@ def _note_on(left_out: Sequence[str]) -> str:
 
 
 def _as_text(outcome: Outcome) -> str:
+    result = without_meta(outcome.stored)
     if outcome.error is not None:
-        error = outcome.error.as_json()
-        if META in outcome.error.details:
-            error["details"] = {name: one for name, one in outcome.error.details.items() if name != META}
-        return json.dumps({"error": error}, ensure_ascii=False)
-    result, _ = apart_from_meta(outcome.result)
+        return json.dumps({"error": result}, ensure_ascii=False)
     if isinstance(result, str):
         return result
     text = json.dumps(result, ensure_ascii=False)

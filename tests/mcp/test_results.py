@@ -8,6 +8,7 @@ import pytest
 from apps.tools.mcp import results
 from apps.tools.results import with_bytes, without_bytes
 from tests.support.api import text_of
+from tests.support.doors import events_in
 from tests.support.files import pages_of, png
 from tests.support.furniture import SHOP_TOKEN
 from tests.support.knowledge import pdf
@@ -245,7 +246,7 @@ def test_meta_reaches_programs_and_changes_nothing_for_a_model_or_a_workflow(
     meta = {"example.com/cursor": "zanzibar"}
     given = {"content": [said("Done.")], "_meta": {**meta, "soit/run_id": "made up"}}
     failed = {**given, "isError": True}
-    sdk.results.extend([given, given, failed, given, given, failed])
+    sdk.results.extend([given, given, failed, given, given, failed, given, failed])
     workspace.publish(tools=["mcp_tool:crm:report"])
     api.define({"a": {"type": "tool", "tool": "mcp_tool:crm:report"}}, output="{{ nodes.a.output }}")
     model.will(calls(("crm__report", {})), calls(("crm__report", {})))
@@ -259,3 +260,6 @@ def test_meta_reaches_programs_and_changes_nothing_for_a_model_or_a_workflow(
     assert (api.flow()["output"], api.run()["status"]) == ("Done.", "succeeded")
     told = [one["content"] for one in model.received[-1].json["messages"] if one["role"] == "tool"]
     assert (told[0], "Done." in told[1], "zanzibar" in told[1]) == ("Done.", True, False)
+    model.will(calls(("crm__report", {})), calls(("crm__report", {})))
+    shown = [one["content"] for one in events_in(doors.ag_ui()) if one["type"] == "TOOL_CALL_RESULT"]
+    assert (shown[0], "Done." in shown[1], "zanzibar" in shown[1]) == ("Done.", True, False)

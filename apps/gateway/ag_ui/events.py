@@ -17,6 +17,7 @@ from apps.ledger.outcomes import outcome_of
 from apps.ledger.statuses import ENDED, Status
 from apps.ledger.storage.content import Contents
 from apps.tools.client import targets as client_tools
+from apps.tools.mcp.results import without_meta
 
 Event = dict[str, Any]
 
@@ -145,7 +146,8 @@ class EventTranslator:
         yield from self._call(call_id, name, redact(contents.value(run.id, step.input_digest)))
         if has_ended:
             outcome = outcome_of(step, contents)
-            result = redact({"error": outcome.stored} if outcome.error else outcome.result)
+            shown = without_meta(outcome.stored)
+            result = redact({"error": shown} if outcome.error else shown)
             ids = {"messageId": f"{call_id}-result", "toolCallId": call_id}
             yield {"type": "TOOL_CALL_RESULT", **ids, "role": "tool", "content": _as_text(result)}
 

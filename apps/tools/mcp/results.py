@@ -41,6 +41,13 @@ def apart_from_meta(result: Any) -> tuple[Any, Message]:
     return result, {}
 
 
+def without_meta(stored: Any) -> Any:
+    """A step's stored result or error, as a model or a person is to read it."""
+    if isinstance(stored, dict) and isinstance(details := stored.get("details"), dict) and META in details:
+        return {**stored, "details": {name: one for name, one in details.items() if name != META}}
+    return apart_from_meta(stored)[0]
+
+
 def stored(result: Message) -> tuple[Any, list[File]]:
     """The result to store, and the files that it refers to."""
     given, structured = result.get("content"), result.get("structuredContent")
