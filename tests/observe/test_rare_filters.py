@@ -235,3 +235,16 @@ def test_filters_still_find_runs_once_the_key_of_the_digests_is_lost(workspace, 
     new = api.run()["id"]
     index_all(workspace)
     assert pages_of(api, "/runs?status=succeeded&sort=tokens&limit=1") == [new, *old[::-1]]
+
+
+def test_runs_that_were_indexed_without_their_durations_are_still_found(workspace, api):
+    earlier = api.run()["id"]
+    index_all(workspace)
+    with workspace.scope():
+        block = RunIndex.objects.get().numbers.start // postings.BLOCK
+    RunPosting.objects.filter(block=block, term__lt=0).delete()
+    later = api.run()["id"]
+    index_all(workspace)
+
+    for query in ("min_duration_ms=1", "min_duration_ms=0&model=fast"):
+        assert pages_of(api, f"/runs?{query}") == [later, earlier]

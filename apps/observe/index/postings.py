@@ -118,6 +118,11 @@ def narrow(hits: Hits, choices: Iterable[Collection[str]]) -> Hits:
     return hits
 
 
+def sizes(block: int, terms: Collection[int]) -> dict[int, int]:
+    """How many of the block's runs have each term."""
+    return {term: _bits(data).bit_count() for _, term, data in read([block], terms)}
+
+
 def _split(keys: bytes) -> Iterator[int]:
     return (int.from_bytes(keys[at : at + KEY_BYTES]) for at in range(0, len(keys), KEY_BYTES))
 

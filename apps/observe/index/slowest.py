@@ -23,7 +23,7 @@ Runs = list[tuple[int, int]]
 
 
 def add(durations_by_number: Mapping[int, Mapping[str, int]]) -> None:
-    """Takes each run's milliseconds by term. Lock the index first."""
+    """Takes each run's milliseconds by term. Lock the index and add the runs to their postings first."""
     by_block: dict[int, dict[str, Runs]] = defaultdict(lambda: defaultdict(list))
     for number, durations in durations_by_number.items():
         block, position = divmod(number, BLOCK)
@@ -32,8 +32,11 @@ def add(durations_by_number: Mapping[int, Mapping[str, int]]) -> None:
     for block, by_term in by_block.items():
         added = {_key(term): runs for term, runs in by_term.items()}
         stored = {key: _unpacked(data) for _, key, data in postings.read([block], added)}
-        changed = {}
+        sizes, changed = postings.sizes(block, [~key for key in added if key not in stored]), {}
         for key, new in added.items():
+            # A new row would hide the runs that its posting already had. With no row, all of them are tried.
+            if sizes.get(~key, 0) > len(new):
+                continue
             bound, runs = stored.get(key, (0, []))
             if new := [run for run in new if run[0] >= bound]:
                 changed[key] = _packed(bound, runs + new)
