@@ -141,6 +141,19 @@ def test_a_versions_differences_read_as_sentences(api):
     }
 
 
+def test_the_sentences_leave_out_no_change_and_cut_a_long_text_to_its_change(api):
+    for source, most in (("a", 10), ("b", 9999)):
+        prompt = f"{'Be kind. ' * 200}Refund up to {most} dollars. {'Be brief. ' * 200}End."
+        api.define({"page": value({"token": f"{{{{ input.{source} }}}}"}), "ask": llm(prompt=prompt)})
+    page = LexborHTMLParser(api.pages.get("/console/workflows/flow/versions/").text)
+
+    around = "“…kind. Be kind. Be kind. Refund up to {} dollars. Be brief. Be brief. Be brief. Be …”".format
+    assert [line.text() for line in page.css("section.difference li")] == [
+        "Value changes from token: {{ input.a }} to token: {{ input.b }}.",
+        f"Prompt changes from {around(10)} to {around(9999)}.",
+    ]
+
+
 def test_versions_are_published_compared_and_rolled_back(api, shop):
     api.define({"call": lookup()})
     assert api.patch("/workflows/flow", graph({"call": refund()}))["has_unpublished_changes"] is True

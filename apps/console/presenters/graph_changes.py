@@ -1,11 +1,13 @@
 """What has changed in a workflow's nodes and edges, as sentences."""
 
+import re
 from collections.abc import Iterator, Mapping
+from itertools import takewhile
 from typing import Any
 
 from apps.console.presenters.changes import Described, from_and_to, lines_between, value_of
 from apps.core.data.canonical import differ
-from apps.core.data.redaction import redact
+from apps.core.data.text import ELLIPSIS
 from apps.workflows.nodes import SERIALIZERS
 
 Part = Mapping[str, Any]
@@ -13,13 +15,15 @@ Part = Mapping[str, Any]
 _NOT_SETTINGS = ("id", "type", "nodes", "edges")
 _ANSWERS = {"true": "if true", "false": "if false", "error": "on error"}
 _DECISIONS = {**_ANSWERS, "true": "if approved", "false": "if rejected"}
+_WORD = re.compile(r"\S+\s*|\s+")
+#: Of a changed text, so many unchanged words are shown on each side of the change.
+_CONTEXT_WORDS = 8
 
 
 def between(old: Part, new: Part) -> list[Described]:
-    """Takes two definitions of a workflow."""
+    """Takes two definitions of a workflow. Like their YAML, it redacts nothing: that would hide changes."""
     if not (old["nodes"] or new["nodes"]):
         return []
-    old, new = redact(dict(old)), redact(dict(new))
     found = list(_of_graph(old, new, where=""))
     was, now = ({name: side[name] for name in ("input_schema", "output")} for side in (old, new))
     if lines := list(lines_between(was, now)):
@@ -49,9 +53,29 @@ def _of_node(old: Part, new: Part, *, where: str) -> Iterator[Described]:
         verb, action = ("Adds", "created") if new else ("Removes", "deleted")
         yield Described(f"{verb} {named}", action, lines)
     elif keys:
-        lines = [from_and_to(key, old.get(key), new.get(key), label=labels.get(key, key)) for key in keys]
+        lines = [
+            from_and_to(key, *_around_the_change(old.get(key), new.get(key)), label=labels.get(key, key))
+            for key in keys
+        ]
         yield Described(f"Changes {named}", "updated", lines)
     yield from _of_graph(old, new, where=f" in the loop “{node['id']}”")
+
+
+def _around_the_change(was: Any, now: Any) -> list[Any]:
+    """Cuts the start and the end that two long texts share. Other values stay as they are."""
+    if not (isinstance(was, str) and isinstance(now, str)):
+        return [was, now]
+    before, after = _WORD.findall(was), _WORD.findall(now)
+    start = _shared(before, after)
+    end = _shared(before[start:][::-1], after[start:][::-1])
+    start, end = max(start - _CONTEXT_WORDS, 0), max(end - _CONTEXT_WORDS, 0)
+    opening, closing = ELLIPSIS if start else "", ELLIPSIS if end else ""
+    return [opening + "".join(words[start : len(words) - end]) + closing for words in (before, after)]
+
+
+def _shared(first: list[str], second: list[str]) -> int:
+    """How many words they both start with."""
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False))))
 
 
 def _edges_in(graph: Part) -> list[str]:
