@@ -91,7 +91,9 @@ def test_no_page_opens_between_the_password_and_the_code(server, empty, app, doo
     for path in ("/admin/", "/admin/login/", "/console/", "/accounts/security/"):
         assert pages.get(path).url.path == "/accounts/login/"
     assert pages.get("/api/v1/me").status_code == 401
-    assert "wrong, or has been used" in pages.post("/accounts/code/", code="123").text
+    refused = pages.post("/accounts/code/", code="123").text
+    assert "wrong, or has been used" in refused
+    assert "Nothing was saved" not in refused
     assert pages.post("/accounts/code/", code=app.code()).status_code == 302
     assert pages.get("/admin/").url.path == "/admin/"
     assert len(owner.get("/me")["workspaces"]) == 1
