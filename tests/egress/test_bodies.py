@@ -9,6 +9,7 @@ import wave
 
 import pytest
 
+from apps.core.data import packed
 from apps.egress import bodies
 from apps.secrets import in_files
 from apps.secrets.scrubber import Scrubber
@@ -130,7 +131,7 @@ def test_a_secret_is_found_inside_an_archive(pack):
 
 
 def test_no_more_of_an_archive_is_unpacked_than_the_limit(monkeypatch):
-    monkeypatch.setattr(in_files, "MAX_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr(packed, "MAX_UNPACKED_BYTES", 1000)
     pieces = in_files.search_packed(zipped(a=bytes(5_000_000)), Scrubber([SHOP_TOKEN]))
 
     with pytest.raises(in_files.Unsearchable):
