@@ -23,7 +23,7 @@ from tests.support.network import eventually
 from tests.support.openai import calls, says
 from tests.support.providers.media import media_in
 from tests.support.seal import bundle, days_pass, faults_of, problems, seal_all
-from tests.support.storage import everything_stored
+from tests.support.storage import everything_stored, stored_files
 from tests.support.upstream import Answer
 
 PICTURE = f"data:image/png;base64,{b64encode(png()).decode()}"
@@ -223,7 +223,7 @@ def test_files_go_with_the_rest_of_a_runs_content(workspace, api, model, by):
         api.ok("PUT", "/retention", {"content_days": 1} if by == "retention" else {"content_free": True})
         days_pass(workspace, 2)
 
-    eventually(lambda: not list((settings.SOIT_DATA_DIR / "artifacts" / workspace.id).glob("*/*")))
+    eventually(lambda: not stored_files(workspace))
     assert "kestrel" not in everything_stored(workspace)
     assert [download(api, one).json()["details"]["erased"] for one in (run, replay)] == [True, True]
     assert api.get(f"/runs/{run['id']}")["attachments"] is None

@@ -24,7 +24,7 @@ from tests.support.markers import (
 from tests.support.network import eventually
 from tests.support.openai import calls
 from tests.support.seal import bundle, days_pass, faults_of, files_in, problems, seal_all, validator
-from tests.support.storage import everything_stored
+from tests.support.storage import everything_stored, stored_files
 
 
 def erased(api, **whose):
@@ -83,7 +83,7 @@ def test_a_viewer_sees_only_labels_and_after_an_erasure_nobody_sees_anything(wor
 
     assert (erasure["erased_cases"], erasure["erased_notes"], erasure["kept_runs"]) == (1, 1, 0)
     assert erasure["erased_labels"] == erasure["erased_runs"] == len(api.all("/runs"))
-    eventually(lambda: not list((settings.SOIT_DATA_DIR / "artifacts" / workspace.id).glob("*/*")))
+    eventually(lambda: not stored_files(workspace))
     assert found_in(everything_stored(workspace)) == set()
     assert found_by(api) == {}
     files = files_in(api.send("GET", "/exports/evidence").content)

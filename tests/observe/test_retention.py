@@ -17,7 +17,7 @@ from tests.support.knowledge import Base
 from tests.support.network import eventually
 from tests.support.openai import calls, says
 from tests.support.seal import bundle, checked, days_pass, faults_of, problems, seal_all
-from tests.support.storage import everything_stored
+from tests.support.storage import everything_stored, stored_files
 from tests.support.upstream import DROP, Answer
 from tests.support.workspaces import PASSWORD
 
@@ -59,7 +59,7 @@ def test_with_content_kept_two_days_and_records_a_year_three_days_take_only_the_
 
     days_pass(workspace, 3)
 
-    eventually(lambda: not list(folder.glob("*/*")))
+    eventually(lambda: not stored_files(workspace))
     after = api.get(f"/runs/{run['id']}")
     assert WORD not in everything_stored(workspace)
     assert (after["input"], after["output"], after["status"], after["cost"]) == (

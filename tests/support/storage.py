@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 from django.apps import apps
 from django.conf import settings
 
@@ -24,8 +27,10 @@ def everything_stored(workspace):
         contents = [
             read(row.run, row) for row in Content.objects.filter(workspace_id=workspace.id).order_by("id")
         ]
-    files = [
-        path.read_bytes()
-        for path in sorted((settings.SOIT_DATA_DIR / "artifacts" / workspace.id).glob("*/*"))
-    ]
-    return repr([rows, contents, files])
+    return repr([rows, contents, [path.read_bytes() for path in stored_files(workspace)]])
+
+
+def stored_files(workspace):
+    """Unlike `Path.glob`, this does not raise if a folder is deleted while it looks."""
+    found = os.walk(settings.SOIT_DATA_DIR / "artifacts" / workspace.id)
+    return sorted(Path(folder, name) for folder, _, names in found for name in names)
