@@ -155,7 +155,9 @@ def test_in_a_database_outage_answers_are_503_and_writes_in_flight_are_kept(flee
     shop.default = Answer({"ok": True})
     with ThreadPoolExecutor(2) as pool:
         run, direct = api.start(), pool.submit(api.invoke, "refund", ORDER, "k")
-        events = pool.submit(list, api.events(run))
+        # The stream must be open before the outage.
+        next(stream := api.events(run))
+        events = pool.submit(list, stream)
         eventually(lambda: len(shop.received) == 2)
 
         fleet.postgres.stop()
