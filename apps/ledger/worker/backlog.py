@@ -5,6 +5,7 @@ No query here reads more of a workspace's queue than its head, so a long queue c
 
 import logging
 import time
+from datetime import datetime
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from django.db.models.expressions import RawSQL
 from django.db.models.functions import Now
 
 from apps.core.db import leases, outages, statements
-from apps.core.db.statements import CompiledQuery, UnscopedCompiledQuery
+from apps.core.db.statements import CompiledQuery, Statement, UnscopedCompiledQuery
 from apps.core.scope import current_workspace_id
 from apps.ledger.journal.journal import Journal
 from apps.ledger.models import SubjectVersion
@@ -76,8 +77,8 @@ _WITH_ABANDONED = UnscopedCompiledQuery(
 _WITH_DUE = UnscopedCompiledQuery(
     lambda: (
         Run.objects.filter(id__in=RawSQL(_HEADS, []), due_at__lte=Now())  # noqa: S611
-        .values_list(*_OWNERS)
-        .order_by("due_at")
+        .values_list("due_at", *_OWNERS)
+        .order_by()
     )
 )
 
@@ -85,17 +86,22 @@ _WITH_DUE = UnscopedCompiledQuery(
 def waiting() -> list[Waiting]:
     """Lists the workspaces with abandoned runs, and then those with due runs, the longest waiting first."""
     lost: list[tuple[str, str]] = []
-    due: list[tuple[str, str]] = []
-    statements.run([_WITH_ABANDONED.statement([], lost.extend), _WITH_DUE.statement([], due.extend)])
-    return [Waiting(*row, is_abandoned=True) for row in lost] + [Waiting(*row, False) for row in due]
+    due: list[tuple[datetime, str, str]] = []
+    statements.run(
+        [_WITH_ABANDONED.statement([], lost.extend), *_by_index(_WITH_DUE.statement([], due.extend))]
+    )
+    return [
+        *(Waiting(*row, is_abandoned=True) for row in lost),
+        *(Waiting(*row[1:], is_abandoned=False) for row in sorted(due)),
+    ]
 
 
 def take_next(*, is_abandoned: bool, most: int = 1) -> list[Journal]:
     """Leases the next runs of the workspace in scope, in one commit. Other workers may have left none."""
-    asked, runs = time.monotonic(), []
+    asked, runs = time.monotonic(), list[Run]()
     try:
         with transaction.atomic():
-            runs = _next(is_abandoned=is_abandoned, most=most).all()
+            statements.run(_by_index(_next(is_abandoned=is_abandoned, most=most).statement([], runs.extend)))
             _read_versions(runs)
             return [lease.begin(run, asked) for run in runs]
     except outages.ERRORS:
@@ -111,8 +117,16 @@ def take_next(*, is_abandoned: bool, most: int = 1) -> list[Journal]:
         return []
 
 
+def _by_index(query: Statement) -> list[Statement]:
+    """Keeps PostgreSQL from sorting the whole of a queue that has outgrown its statistics."""
+    if statements.database().vendor != "postgresql":
+        return [query]
+    allow_sorting = "SELECT set_config('enable_sort', %s, true)"
+    return [Statement(allow_sorting, ["off"]), query, Statement(allow_sorting, ["on"])]
+
+
 def _read_versions(runs: list[Run]) -> None:
-    """With a join instead, PostgreSQL may sort the whole of a queue that has outgrown its statistics."""
+    """Apart from the queue, since a join could keep that from being read in its index's order."""
 
     def attach(run: Run, found: list[SubjectVersion]) -> None:
         [run.version] = found
