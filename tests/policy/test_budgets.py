@@ -4,12 +4,14 @@ from decimal import Decimal
 from types import SimpleNamespace
 
 import pytest
+from django.db import connection, transaction
 from django.db.models import F
 from django.utils import timezone
 
 from apps.ledger.commit import spend
 from apps.ledger.models import Spend
-from apps.policy import budgets
+from apps.policy import alerts, budgets
+from apps.policy.models import Budget
 from tests.support.api import Api
 from tests.support.dialects import use
 from tests.support.network import eventually
@@ -184,6 +186,20 @@ def test_each_alert_is_given_once(api):
     sent_of(api, 4)
 
     eventually(lambda: percents() == [50, 80, 100])
+
+
+def test_a_budget_can_be_deleted_while_its_alert_is_being_given(workspace, api):
+    if connection.vendor != "postgresql":
+        pytest.skip("It needs TEST_DATABASE=postgres.")
+    name = budget(api, "0.45")["name"]
+    held_up = "SELECT 1 FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY(pg_blocking_pids(pid))"
+
+    with ThreadPoolExecutor(1) as pool, workspace.scope():
+        with transaction.atomic(), connection.cursor() as cursor:
+            alerts._announce(budgets.Coverage.of(Budget.objects.get()), "", 50, Decimal("0.30"))
+            deletion = pool.submit(api.send, "DELETE", f"/budgets/{name}")
+            eventually(lambda: cursor.execute(held_up).fetchall())
+        assert deletion.result().status_code == 204
 
 
 @pytest.mark.parametrize(
