@@ -219,6 +219,11 @@ class Budget(Named):
         """Who or what each has the full amount, such as "cost centre"."""
         return self.Per(self.per).label if self.per else ""
 
+    def remove(self) -> None:
+        # An alert that is being given has this lock, and would otherwise be left referring to nothing.
+        list(Budget.objects.select_for_update(no_key=True).filter(id=self.id).values_list("id"))
+        super().remove()
+
 
 class Counter(Scoped):
     """The sums of the `counted_` columns of the `Spend` rows that one share of a meter covers.

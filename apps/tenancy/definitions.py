@@ -273,8 +273,6 @@ def delete(actor: Actor, row: Named, action: Action, along_with: Collection[Name
     """Deletes a definition that nothing uses, apart from `along_with`, which go in the same transaction."""
     actor.require(action)
     actor.workspace.lock()
-    # Without this lock, the clock could add a row that refers to it, such as a budget's alert, meanwhile.
-    list(type(row).objects.select_for_update().filter(id=row.id).values_list("id"))
     kind = _kind_of(type(row))
     if users := users_of(row):
         going = {f"{_kind_of(type(other))} {other}" for other in (row, *along_with)}
